@@ -16,6 +16,7 @@ from statemachine.storage.catalog import triggers as trigger_rows
 from statemachine.storage.db.transaction import Row, Transaction, chunks
 from statemachine.storage.executions import pruning
 from statemachine.storage.executions.labels import WORKED_FOR
+from statemachine.storage.mail import links as link_rows
 from statemachine.storage.scheduling import agents
 from statemachine.storage.schema.agent_tables import memory_uses, memory_versions, pruned_turns
 from statemachine.storage.schema.child_tables import links
@@ -38,8 +39,7 @@ def _try_to_delete(transaction: Transaction, agent: str) -> bool:
     rows = _erasable(transaction, agent)
     ids = [row.id for row in rows]
     _clear_triggers(transaction, agent, rows)
-    for some in chunks(ids):
-        transaction.run(links.delete().where(links.c.child_id.in_(some), links.c.token.is_(None)))
+    link_rows.detach(transaction, ids)
     _refuse_awaited(transaction, agent, [row.id for row in rows if row.agent == agent])
     for some in chunks(ids):
         locking = sa.select(executions.c.id).where(executions.c.id.in_(some))
@@ -102,7 +102,7 @@ def _refuse_running(agent: str, rows: Sequence[Row]) -> None:
 
 
 def _refuse_awaited(transaction: Transaction, agent: str, ids: list[int]) -> None:
-    """The links that are left are those of waits which are still open."""
+    """The links that still lead to them are those of waits which are still open."""
     linked = _BRIEF.join_from(links, executions, executions.c.id == links.c.child_id)
     for some in chunks(ids):
         for row in transaction.peek(linked.where(links.c.child_id.in_(some))):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from statemachine import ExecutionNotFound, InvalidOperation
+from statemachine import ExecutionNotFound, InvalidOperation, task
 from statemachine.storage.executions import bookmarks
 from statemachine.storage.schema.tables import metadata
 from tests.children.test_children import Run, named
@@ -125,6 +125,23 @@ def test_a_parent_is_given_its_childs_result_first(make):
     engine.redrive("parent")
     assert engine.resume("parent").waiting_on == "child"  # a new one
     assert engine.agent("a").current.name == "kid"
+
+
+def test_a_parent_keeps_only_that_its_step_had_a_child_and_until_it_is_pruned(make, url):
+    @task
+    def secret(payload):
+        return {"Machine": "kid", "Name": MARKER, "Agent": MARKER, "Input": MARKER}
+
+    engine = make(secret)
+    engine.register(named("kid", A=Fail()))
+    engine.run(machine(A=Task("secret"), B=Task("execution:run")), name="parent")
+    for _ in range(2):
+        engine.agent(MARKER).delete()
+        assert holding(url) == {"journal"}  # the parent's, of what it sent
+        assert engine.list(parent="parent") == []
+        assert engine.resume(engine.redrive("parent").name).status == "FAILED"
+    assert engine.prune(0) == 2
+    assert sql(url, "SELECT * FROM statemachine_links") == []
 
 
 def test_a_call_that_outlives_it_keeps_its_place_and_leaves_nothing(make, url, gate):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from statemachine import DefinitionError, InvalidArgument, TaskError, task
+from statemachine import DefinitionError, InvalidArgument, InvalidToken, TaskError, task
 from tests.support import (
     Fail,
     Map,
@@ -327,3 +327,35 @@ def test_a_child_that_was_deleted_with_its_agent_leaves_its_token_to_no_other(ma
         engine.resume(engine.redrive("p").name)
     (second,) = engine.tokens()
     assert first.token != second.token and pay.calls[0] == pay.calls[1]
+
+
+@pytest.mark.parametrize("way", ["redrive", "retry of a Parallel"])
+def test_a_deleted_childs_token_goes_to_no_later_child_without_an_agent(make, url, pay, way):
+    @task
+    def forget(payload):
+        engine.agent("a").delete()
+
+    @task
+    def choose(payload):
+        return {"Machine": "kid"} if pay.calls else {"Machine": "kid", "Agent": "a"}
+
+    engine = make(pay, forget, choose)
+    engine.register(named("kid", A=Task("pay"), Ask=Task("approval")))
+    if way == "redrive":
+        state = Run("kid", Agent="a")
+    else:
+        again = retry("No", MaxAttempts=1, IntervalSeconds=60)
+        state = Parallel(flow(Choose=Task("choose"), Inner=Task("execution:run")), Retry=again)
+    engine.run(machine(Kid=state), name="p")
+    (first,) = engine.tokens()
+    engine.send_task_failure(first.token, "No")
+    engine.start(machine(A=Wait(30), B=Task("forget")))
+    engine.work(until_idle=True)
+    if way == "redrive":
+        engine.upgrade("p", machine(Kid=Run("kid")))
+        engine.resume(engine.redrive("p").name)
+    (second,) = engine.tokens()
+    assert engine.agents() == []
+    assert first.token != second.token and pay.calls[0] == pay.calls[1]
+    with pytest.raises(InvalidToken):
+        engine.send_task_success(first.token)

@@ -14,7 +14,20 @@ from statemachine.storage.mail import links, map_runs
 from statemachine.storage.opening import connect
 from tests.children.test_children import Run, named
 from tests.children.test_map_children import Children
-from tests.support import Fail, Parallel, Pass, Task, events, flow, machine, retry, sql
+from tests.support import (
+    PATIENCE,
+    Fail,
+    Parallel,
+    Pass,
+    Task,
+    events,
+    flow,
+    in_thread,
+    machine,
+    retry,
+    sql,
+    until,
+)
 
 ASK = {"Ask": Task("approval")}
 
@@ -140,6 +153,33 @@ def test_a_map_fails_as_its_child_did_though_that_is_redriven_meanwhile(
 
     monkeypatch.setattr(links, "lock", lock_and_redrive)
     assert engine.run(machine(Each=Children(states={"A": Fail("No")})), [1]).error == "No"
+
+
+def test_a_redrive_that_waits_for_its_childs_deletion_starts_a_new_one(
+    make, postgres_url, monkeypatch
+):
+    engine, operator, detach = make(url=postgres_url), make(url=postgres_url), links.detach
+    engine.register(named("kid", **ASK))
+    engine.run(machine(Kid=Run("kid", Agent="a")), name="p")
+    (first,) = engine.tokens()
+    engine.send_task_failure(first.token, "No")
+    engine.redrive(engine.resume("p").name)
+    resuming = []
+    blocked = (
+        "SELECT 1 FROM pg_stat_activity "
+        "WHERE wait_event_type = 'Lock' AND datname = current_database()"
+    )
+
+    def detach_and_resume(transaction, child_ids):
+        detach(transaction, child_ids)
+        resuming.append(in_thread(engine.resume, "p"))
+        until(lambda: sql(postgres_url, blocked))
+
+    monkeypatch.setattr(links, "detach", detach_and_resume)
+    operator.agent("a").delete()
+    assert resuming[0].result(PATIENCE).waiting_on == "child"
+    (second,) = engine.tokens()
+    assert first.token != second.token
 
 
 def test_a_redriven_map_waits_for_its_earlier_children_to_stop(make, url, monkeypatch):

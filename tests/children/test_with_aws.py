@@ -10,7 +10,7 @@ from statemachine.api.process import Process
 from statemachine.cli.app import commands
 from statemachine.tasks import aws
 from statemachine.testing import VirtualClock
-from tests.children.test_children import named
+from tests.children.test_children import Run, named
 from tests.support import Pass, Task, echo, machine
 
 SYNC = "arn:aws:states:::states:startExecution.sync:2"
@@ -97,6 +97,20 @@ def test_a_start_is_not_taken_for_a_repeat_of_another_machines(make):
     engine.start(named("other", A=Pass()), {}, name="kid:n")
     start = Task("arn:aws:states:::aws-sdk:sfn:startExecution", Parameters=GIVEN | {"Name": "n"})
     assert engine.run(machine(A=start), {}).error == "Sfn.ExecutionAlreadyExistsException"
+
+
+def test_a_child_does_not_get_the_token_of_one_that_was_deleted_with_its_agent(make, url):
+    engine = make(nothing_allowed())
+    engine.register(named("kid", Ask=Task("approval")))
+    engine.run(machine(A=Run("kid", Agent="a")), name="p")
+    (first,) = engine.tokens()
+    engine.send_task_failure(first.token, "No")
+    engine.resume("p")
+    engine.agent("a").delete()
+    engine.upgrade("p", machine(A=asking()))
+    engine.resume(engine.redrive("p").name)
+    (second,) = engine.tokens()
+    assert first.token != second.token
 
 
 def test_a_childs_long_error_is_shortened_before_its_short_cause(make):

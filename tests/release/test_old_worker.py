@@ -69,6 +69,14 @@ with Engine(sys.argv[1]) as engine:
         except StorageError as error:
             print(repr(error), flush=True)
 """
+PRUNER = """
+import sys
+from statemachine import Engine
+
+with Engine(sys.argv[1]) as engine:
+    print(flush=True)
+    print(engine.prune(0, machine=sys.stdin.read()))
+"""
 ANSWERER = """
 import sys
 from statemachine import Engine, StorageError
@@ -397,6 +405,21 @@ def test_its_stop_is_refused_where_it_would_lose_an_agents_memory(release, url):
             for name in machines:
                 assert engine.stop(name).status == "ABORTED"
                 assert engine.agent(name).memory == {"n": 1}
+
+
+def test_a_child_that_it_pruned_leaves_its_token_to_no_other(release, url):
+    with run_by(release, PRUNER, url) as old:
+        old.stdout.readline()
+        with Engine(url) as engine:
+            engine.register(named("kid", Ask=Task("approval")))
+            engine.run(machine(A=Run("kid")), name="p")
+            (first,) = engine.tokens()
+            engine.send_task_failure(first.token, "No")
+            engine.resume("p")
+            assert old.communicate(b"kid", PATIENCE)[0] == b"1\n"
+            engine.resume(engine.redrive("p").name)
+            (second,) = engine.tokens()
+            assert first.token != second.token
 
 
 def test_it_cannot_get_round_a_schema(release, url):

@@ -112,7 +112,8 @@ def _start(
 ) -> Json:
     origin, step = call.origin, step_key(call.origin, call.path)
     token = call.token if call.name in AWAITED else None
-    earlier = links.latest_of_step(transaction, parent.id, step) if token else None
+    is_repeated = bool(token and links.steps_with_children(transaction, parent.id, [step]))
+    earlier = links.latest_of_step(transaction, parent.id, step) if is_repeated else None
     if token and earlier and calls.is_redrive_of(call, earlier):
         links.wait_again(transaction, [earlier.child_id], token, call.redrives)
         row = executions.by_id(transaction, earlier.child_id)
@@ -122,7 +123,7 @@ def _start(
     child = request.origin
     calls.prepare(transaction, parent, request.machine)
     if token:
-        new = calls.as_child(request, origin, step, is_first=not earlier)
+        new = calls.as_child(request, origin, step, is_first=not is_repeated)
     else:
         new = NewExecution(*request)
     child_id = executions.create(transaction, [new])[0].get(child.name)

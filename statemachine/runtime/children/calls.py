@@ -141,9 +141,7 @@ def _start_children(
             prepare(transaction, parent, request.machine)
         if token:
             _refuse_cycle(transaction, parent.id, agent)
-            new = as_child(
-                request, origin, step, is_first=not (earlier or _may_follow_erased(call))
-            )
+            new = as_child(request, origin, step, is_first=step not in repeated)
         else:
             new = NewExecution(*request)
         children.append(_Child(new, step, call))
@@ -151,16 +149,6 @@ def _start_children(
     if children:
         _create(transaction, children, parent.id)
     return names
-
-
-def _may_follow_erased(call: CallRequest) -> bool:
-    """Deleting an agent removes its executions' links, so the step may have had a child before.
-
-    `attempt` doesn't count the Retries of a Parallel or Map around the state. Most calls that
-    are nested or come after a redrive are first ones, so those count only with an `Agent`.
-    """
-    is_nested = len(call.path) > 1
-    return call.attempt > 1 or ("Agent" in call.payload and (call.redrives > 0 or is_nested))
 
 
 def _create(transaction: Transaction, children: list[_Child], parent_id: int) -> None:

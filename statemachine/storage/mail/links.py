@@ -54,7 +54,10 @@ _STEPS = sa.select(links.c.step).where(
 
 
 def steps_with_children(transaction: Transaction, parent_id: int, steps: list[str]) -> set[str]:
-    """Those of these steps that have waited for a child before. Only the parent adds to them."""
+    """Those of these steps that have waited for a child before, even one that is gone.
+
+    Only the parent adds to them.
+    """
     pages = (transaction.peek(_STEPS, {"parent": parent_id, "keys": s}) for s in chunks(steps))
     return {row.step for rows in pages for row in rows}
 
@@ -77,6 +80,17 @@ def mark_reopened(transaction: Transaction, child_id: int) -> None:
 def settle(transaction: Transaction, child_ids: Collection[int]) -> None:
     """Nothing waits for these children any more."""
     _SETTLE.run(transaction, [(child_id,) for child_id in child_ids])
+
+
+def detach(transaction: Transaction, child_ids: Sequence[int]) -> None:
+    """Before these children are erased. The links that nothing waits on then lead to no execution.
+
+    They stay, since a step that forgot its child would give the next one the same tokens. The key
+    changes so that a `latest_of_step` which is waiting for the row's lock no longer finds it.
+    """
+    for some in chunks(child_ids):
+        settled = links.update().where(links.c.child_id.in_(some), ~_WAITING)
+        transaction.run(settled.values(child_id=-links.c.child_id))
 
 
 def _is_open() -> Any:

@@ -5,6 +5,7 @@ from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, Table, Text
 from statemachine.storage.schema.tables import PREFIX, _Id, _index, metadata
 
 # One for each child that a parent has waited for. It stays until the parent is pruned.
+# If the child is erased with its agent, `child_id` is negated, and so matches no execution.
 links = Table(
     PREFIX + "links",
     metadata,
