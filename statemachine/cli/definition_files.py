@@ -51,6 +51,7 @@ def load_all(
 
     With `warn`, it logs the warnings that `validate` would give.
     """
+    load = _load_and_warn if warn else load_document
     machines: dict[str, tuple[str, Machine]] = {}
     problems: list[Problem] = []
     for path in paths:
@@ -65,12 +66,11 @@ def load_all(
             problems += found.problems
             if found.document is None:
                 continue
-            findings = check(found.document, substitutions=substitutions, limits=limits)
-            problems += findings.problems
-            if (machine := findings.machine) is None:
+            try:
+                machine = load(found.document, substitutions, limits)
+            except DefinitionError as error:
+                problems += error.problems
                 continue
-            for warning in findings.warnings if warn else ():
-                log(logging.WARNING, None, None, str(warning))
             first, other = machines.setdefault(machine.name, (found.label, machine))
             if other != machine:
                 message = f"{first} is named {machine.name!r} too; give one of them another Name"
@@ -78,6 +78,15 @@ def load_all(
     if problems:
         raise DefinitionError(list(dict.fromkeys(problems)))
     return [machine for _, machine in machines.values()]
+
+
+def _load_and_warn(document: Document, substitutions: dict[str, str], limits: Limits) -> Machine:
+    findings = check(document, substitutions=substitutions, limits=limits)
+    if findings.machine is None:
+        raise DefinitionError(findings.problems)
+    for warning in findings.warnings:
+        log(logging.WARNING, None, None, str(warning))
+    return findings.machine
 
 
 def read_named(definition: str, substitutions: dict[str, str], limits: Limits) -> list[Found]:
