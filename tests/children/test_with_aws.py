@@ -74,7 +74,7 @@ def test_a_trigger_starts_one_and_is_left_to_a_worker_with_aws(url, caplog):
         plain.work(until_idle=True)
         with pytest.raises(UnknownResource, match="has aws"):
             plain.triggers()[0].fire()
-    assert "only a worker or a server that has aws()" in caplog.text
+    assert "only a process that has aws()" in caplog.text
     with Engine(url, tasks=[nothing_allowed()], clock=VirtualClock()) as engine:
         engine.work(until_idle=True)
         assert [each.output for each in engine.list(machine="next")] == [[3]]

@@ -82,12 +82,38 @@ States:
 """
 
 
-@pytest.mark.parametrize("command", ["start parent", "trigger fire parent nightly"])
-def test_a_start_with_aws_is_run_by_a_worker_with_aws(sm, command):
+@pytest.fixture
+def family(sm):
     sm.write("parent.yaml", PARENT)
     sm.write("kid.yaml", "{StartAt: A, States: {A: {Type: Pass, Result: 7, End: true}}}")
     sm("register kid.yaml parent.yaml")
+
+
+def output_by_a_worker(sm, name):
+    sm("worker --tasks aws --until-idle")
+    return sm(f"show {name} --json").json["output"]
+
+
+@pytest.mark.parametrize("command", ["start parent", "trigger fire parent nightly"])
+def test_a_start_with_aws_is_run_by_a_worker_with_aws(sm, family, command):
     started = sm(f"{command} --tasks aws --json")
     assert "will wait" not in started.err
-    sm("worker --tasks aws --until-idle")
-    assert sm(f"show {started.json['name']} --json").json["output"] == 7
+    assert output_by_a_worker(sm, started.json["name"]) == 7
+
+
+def test_a_firing_without_aws_names_the_flag(sm, family):
+    assert "--tasks aws" in sm("trigger fire parent nightly", exits=2).err
+
+
+def test_an_upgrade_with_aws_frees_a_start_without_it(sm, family):
+    assert "will wait" in sm("start parent --name p").err
+    assert "p: upgraded" in sm("upgrade parent.yaml p --tasks aws").out
+    for flag in ("--tasks aws", ""):
+        assert "p: unchanged" in sm(f"upgrade parent.yaml p {flag}").out
+    assert output_by_a_worker(sm, "p") == 7
+
+
+def test_a_fork_with_aws_is_run_by_a_worker_with_aws(sm, family):
+    sm("run kid --name k")
+    sm("fork k --machine parent.yaml --new-name f --tasks aws")
+    assert output_by_a_worker(sm, "f") == 7

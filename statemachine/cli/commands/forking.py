@@ -12,6 +12,7 @@ from statemachine.cli.output import terminal
 from statemachine.cli.output.hints import Hints
 from statemachine.cli.output.logs import configure_logging
 from statemachine.cli.output.status_report import offer_resume, summary_json
+from statemachine.cli.task_loading import load_tasks
 from statemachine.interpreter.state import Status
 from statemachine.jsontext import Json
 from statemachine.limits import Limits
@@ -50,6 +51,7 @@ def _parse_input(context: click.Context, parameter: click.Parameter, given: str 
 )
 @options.substitutions
 @click.option("--new-name", metavar="NAME", help="The fork's name. Default: a random one.")
+@options.tasks
 @limit_options.of_definitions
 @options.db
 @options.as_json
@@ -61,6 +63,7 @@ def fork(
     definition: str | None,
     substitutions: dict[str, str],
     new_name: str | None,
+    task_sources: tuple[str, ...],
     limits: Limits,
     db: str | None,
     as_json: bool,
@@ -69,13 +72,15 @@ def fork(
 
     It has that moment's data, variables and memory, and no agent. A worker or `resume` runs it.
     Its idempotency keys are new, so the tasks from that step on have their effects again.
+
+    No task is called here. Give --tasks aws if --machine starts others with states:startExecution.
     """
     require_sql(db, "fork")
     if substitutions and definition is None:
         raise click.UsageError("--set fills the placeholders of --machine, which isn't given")
     machine = None if definition is None else machine_or_name(definition, substitutions, limits, db)
     configure_logging(logging.WARNING, form="brief")
-    with opening.existing(db) as engine:
+    with opening.existing(db, tasks=load_tasks(task_sources)) as engine:
         opening.find(engine, name)
         forked = engine.fork(
             name, at=at, input=input_, memory=memory, machine=machine, new_name=new_name

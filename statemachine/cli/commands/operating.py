@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from statemachine.api.administration import require_sql
+from statemachine.api.definitions import compiled
 from statemachine.api.engine import Engine
 from statemachine.api.execution import Execution
 from statemachine.api.inspection import Inspection, serial_number
@@ -20,12 +21,15 @@ from statemachine.cli.output.hints import Hints, offer
 from statemachine.cli.output.logs import configure_logging
 from statemachine.cli.output.status_report import offer_resume, summary_json
 from statemachine.cli.output.terminal import Exit, count
-from statemachine.definition import split_resource
+from statemachine.cli.task_loading import load_tasks
+from statemachine.definition import split_resource, with_aws_children
 from statemachine.definition.machine import hash_as_given
 from statemachine.definition.model import Mode
 from statemachine.errors import ExecutionNotFound, InvalidOperation, ReplayMismatch
 from statemachine.interpreter.state import Status
 from statemachine.limits import Limits
+from statemachine.tasks import fitting
+from statemachine.tasks.registry import Registry
 
 _names = click.argument("names", nargs=-1, metavar="[NAME]...")
 
@@ -231,6 +235,7 @@ def redrive(
 @options.filters
 @click.option("--all", "every", is_flag=True, help="All of its machine that haven't succeeded.")
 @options.substitutions
+@options.tasks
 @options.dry_run
 @limit_options.of_definitions
 @options.db
@@ -240,6 +245,7 @@ def upgrade(
     names: tuple[str, ...],
     every: bool,
     substitutions: dict[str, str],
+    task_sources: tuple[str, ...],
     dry_run: bool,
     limits: Limits,
     db: str | None,
@@ -249,12 +255,15 @@ def upgrade(
     """Move running or failed executions to DEFINITION. A failed one then needs `redrive`.
 
     A filter takes only executions of the machine that DEFINITION names, unless it has --machine.
+
+    No task is called here. Give --tasks aws if it starts others with states:startExecution.
     """
     require_sql(db, "upgrade")
     first, last = (split_resource(text)[0] for text in (definition, (definition, *names)[-1]))
     if not os.path.exists(first) and os.path.isfile(last):
         raise click.UsageError(f"the definition comes first: put {names[-1]!r} before the names")
-    machine = load_one(definition, substitutions, limits)
+    given, tasks = load_one(definition, substitutions, limits), load_tasks(task_sources)
+    machine = fitting.as_it_runs(Registry(tasks), given)
     if (
         not names
         and (every or any(v is not None for v in filters.values()))
@@ -263,12 +272,14 @@ def upgrade(
         filters["machine"] = machine.name
 
     def operate(name: str) -> str:
-        if hash_as_given(Inspection(engine.get(name)).machine) == machine.hash:
+        old = Inspection(engine.get(name)).machine
+        mark = compiled(old).aws_children or compiled(machine).aws_children  # an upgrade keeps it
+        if hash_as_given(old) == with_aws_children(machine, mark).hash:
             return "unchanged"
         engine.upgrade(name, machine, dry_run=dry_run)
         return "would be upgraded" if dry_run else "upgraded"
 
-    with opening.existing(db) as engine:
+    with opening.existing(db, tasks=tasks) as engine:
         usual = [status for status in Status if status is not Status.SUCCEEDED]
         chosen = _selection(engine, names, every, filters, usual)
         if not _each(chosen, operate, as_json):

@@ -120,8 +120,8 @@ class Starter(NamedTuple):
     def require_meaning(self, named: Named) -> None:
         if unknown := fitting.undecided_resource(self.registry, named.machine):
             raise UnknownResource(
-                f"{named.machine.name} calls {unknown}, so only a worker or a server that "
-                "has aws(), or a task of that name, can fire its triggers"
+                f"{named.machine.name} calls {unknown}, so only a process that has aws() "
+                "(--tasks aws), or a task of that name, can fire its triggers"
             )
 
     def prepare(
