@@ -5,7 +5,6 @@ These names are the public surface, with those of `tasks`, `testing` and `server
 imported only when it is asked for. docs/architecture.md says how the packages fit together.
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from statemachine.definition import Machine, load, loads
@@ -26,6 +25,7 @@ from statemachine.errors import (
     TokenAlreadyAnswered,
     UnknownResource,
 )
+from statemachine.importing import import_many
 from statemachine.interpreter.state import Status
 from statemachine.limits import Limits
 from statemachine.tasks.context import Context
@@ -42,7 +42,7 @@ else:
         if name not in ("Engine", "Execution", "Emitted", "EmittedDiscarded"):
             raise AttributeError(f"module 'statemachine' has no attribute {name!r}")
         module = "engine" if name == "Engine" else "execution"
-        return getattr(import_module(f"statemachine.{module}"), name)
+        return getattr(import_many(f"statemachine.{module}"), name)
 
 
 __all__ = [

@@ -8,6 +8,6 @@ executions among versions. Whoever changes a machine's versions or aliases locks
 These tables are read to start an execution. From then on it needs only its own stored definition.
 """
 
-from statemachine.storage.catalog.names import Target, resolve
+from statemachine.importing import defer
 
-__all__ = ["Target", "resolve"]
+defer(__name__, "catalog", "catalog_executions")
