@@ -113,6 +113,13 @@ def test_an_upgrade_with_aws_frees_a_start_without_it(sm, family):
     assert output_by_a_worker(sm, "p") == 7
 
 
+@pytest.mark.parametrize("machine", ["parent.yaml", "parent"])
+def test_a_fork_starts_children_as_its_original_did(sm, family, machine):
+    sm("run parent --name p --tasks aws")
+    sm(f"fork p --machine {machine} --new-name f")
+    assert output_by_a_worker(sm, "f") == 7
+
+
 def test_a_fork_with_aws_is_run_by_a_worker_with_aws(sm, family):
     sm("run kid --name k")
     sm("fork k --machine parent.yaml --new-name f --tasks aws")
