@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 from statemachine import jsontext
 from statemachine.definition import Machine, labels
@@ -19,14 +18,6 @@ MAX_NAME_LENGTH = 255
 MAX_PRIORITY = 2**31 - 1
 # Python counts these as encodings of text, but no text is saved in one, and some take square time.
 _NOT_CHARSETS = ("idna", "punycode", "unicode-escape", "raw-unicode-escape", "charmap")
-
-
-class _Kept:
-    def __repr__(self) -> str:
-        return "KEPT"
-
-
-KEPT: Any = _Kept()  # for a fork's input that isn't replaced, since None is JSON's null
 
 
 def check_name(what: str, name: object) -> str:

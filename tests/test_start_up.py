@@ -1,6 +1,5 @@
 """What a new process imports on its way to a first result, and how."""
 
-import os
 import subprocess
 import sys
 from textwrap import dedent
@@ -9,7 +8,7 @@ import pytest
 
 PLAIN_RUN = """
 import sys
-from statemachine import Engine, Machine, importing, task
+from statemachine import Engine, Machine, task
 
 @task
 def add_one(number):
@@ -24,9 +23,8 @@ assert engine.run(machine, 0).result() == 2
 
 UNWANTED = (
     *("alembic", "cronsim", "jsonata", "psycopg", "pydantic", "regex", "temporalio", "yaml"),
-    *("sqlalchemy.dialects.postgresql", "sqlalchemy.orm", "statemachine.tasks.shipped"),
+    *("sqlalchemy.dialects.postgresql", "sqlalchemy.orm"),
 )
-MOST_OWN_MODULES = 245
 
 
 @pytest.fixture
@@ -38,24 +36,14 @@ def output_of(tmp_path):
     return run
 
 
-def test_a_plain_run_imports_no_feature_that_it_does_not_use(output_of):
+def test_a_plain_run_imports_no_library_that_it_does_not_use(output_of):
     for _database in ("new", "existing"):
-        words = output_of(PLAIN_RUN, "print(*importing._deferred, '|', *sys.modules)")
-        deferred, imported = words[: words.index("|")], words[words.index("|") :]
-        assert "statemachine.interpreter.replay" in deferred
-        assert set(imported) & {*deferred, *UNWANTED} == set()
-        assert sum(name.startswith("statemachine") for name in imported) <= MOST_OWN_MODULES
+        imported = output_of(PLAIN_RUN, "print(*sys.modules)")
+        assert "sqlalchemy.dialects.sqlite" in imported
+        assert set(imported) & set(UNWANTED) == set()
 
 
-def test_a_worker_has_imported_what_is_deferred_before_it_needs_it(output_of):
-    working = """
-    engine.work(until_idle=True)
-    print(*set(importing._deferred) - set(sys.modules))
-    """
-    assert output_of(PLAIN_RUN, working) == []
-
-
-@pytest.mark.parametrize("setting", ["pass", "gc.disable()", "gc.set_threshold(0)"])
+@pytest.mark.parametrize("setting", ["pass", "gc.disable()", "gc.set_threshold(0)", "gc.freeze()"])
 @pytest.mark.parametrize("sqlalchemy", ["pass", "sys.modules['sqlalchemy'] = None"])
 def test_the_collector_is_left_as_the_application_set_it(output_of, setting, sqlalchemy):
     program = f"""
@@ -63,37 +51,10 @@ def test_the_collector_is_left_as_the_application_set_it(output_of, setting, sql
     {setting}
     {sqlalchemy}
     def settings():
-        return gc.isenabled(), gc.get_threshold(), gc.get_freeze_count()
+        return gc.isenabled(), gc.get_threshold(), gc.get_freeze_count() > 0
     before = settings()
     with contextlib.suppress(ImportError):
         from statemachine import Engine
     print(settings() == before)
     """
     assert output_of(program) == ["True"]
-
-
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="it forks")
-@pytest.mark.parametrize("use", ["package.slow.VALUE", "importing.import_many('package.slow')"])
-def test_a_fork_waits_for_another_threads_import(output_of, tmp_path, use):
-    (tmp_path / "package").mkdir()
-    (tmp_path / "package/__init__.py").write_text(
-        "from statemachine.importing import defer\ndefer(__name__, 'slow')"
-    )
-    (tmp_path / "package/slow.py").write_text(
-        "from __main__ import begun, forking\nbegun.set()\nforking.wait()\nVALUE = 1"
-    )
-    program = f"""
-    import gc, os, sys, threading
-    import package
-    from statemachine import importing
-
-    begun, forking = threading.Event(), threading.Event()
-    os.register_at_fork(before=forking.set)
-    threading.Thread(target=lambda: {use}).start()
-    begun.wait()
-    if os.fork() == 0:
-        print("VALUE" in vars(sys.modules["package.slow"]), gc.isenabled(), flush=True)
-        os._exit(0)
-    os.wait()
-    """
-    assert output_of(program) == ["True", "True"]

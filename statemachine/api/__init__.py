@@ -27,7 +27,3 @@ those are hidden from users, not from us.
 This file imports nothing, since SQLAlchemy is slow to import and validating a definition doesn't
 need it.
 """
-
-from statemachine.importing import defer
-
-defer(__name__, "following", "forking", "sql_agents", "sql_children", "sql_queues")

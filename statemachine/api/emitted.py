@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from statemachine.api.execution import HistoryEvent
-
 
 @dataclass(frozen=True, kw_only=True)
 class Emitted:
@@ -32,6 +30,3 @@ class EmittedDiscarded:
     place: list[int] = field(repr=False)
     resource: str = field(repr=False)
     position: str = field(repr=False)
-
-
-Followed = HistoryEvent | Emitted | EmittedDiscarded

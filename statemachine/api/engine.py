@@ -7,10 +7,10 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from statemachine.api import following, forking
+from statemachine.api import following
 from statemachine.api.agent import Agent
-from statemachine.api.emitted import Followed
 from statemachine.api.execution import Execution, Token
+from statemachine.api.forking import KEPT, fork_request
 from statemachine.api.host import Host, Selection
 from statemachine.api.hosts import open_host
 from statemachine.api.queues import Queue
@@ -19,7 +19,6 @@ from statemachine.api.starting import Named, Start, StartRequest, require_own_ta
 from statemachine.api.store import Store
 from statemachine.api.triggers import Trigger
 from statemachine.arguments import (
-    KEPT,
     adopt_argument,
     check_definition_size,
     check_labels,
@@ -36,8 +35,8 @@ from statemachine.definition import Machine
 from statemachine.definition.checks.queues import name_problem
 from statemachine.definition.model import Mode
 from statemachine.errors import InvalidArgument, InvalidOperation, did_you_mean
-from statemachine.interpreter import replay
 from statemachine.interpreter.history import Row
+from statemachine.interpreter.replay import replay
 from statemachine.interpreter.state import Status
 from statemachine.jsontext import clip
 from statemachine.limits import Limits
@@ -244,14 +243,16 @@ class Engine:
         deadline = deadline_after(timeout)
         return self._host.runner.wait(_execution_name(name), deadline)
 
-    def follow(self, name: str, *, after: str | None = None) -> Iterator[Followed]:
+    def follow(self, name: str, *, after: str | None = None) -> Iterator[following.Followed]:
         """Its history and what its tasks emit, as they come, until `run` would return.
 
         It runs nothing itself. To go on later, give the last item's `position` as `after`.
         """
         return following.follow(following.open_follower(self._host, _execution_name(name), after))
 
-    def follow_async(self, name: str, *, after: str | None = None) -> AsyncIterator[Followed]:
+    def follow_async(
+        self, name: str, *, after: str | None = None
+    ) -> AsyncIterator[following.Followed]:
         """`follow` for `async for`, without blocking the loop."""
         opening = partial(following.open_follower, self._host, _execution_name(name), after)
         return following.follow_async(opening)
@@ -393,7 +394,7 @@ class Engine:
         def prepare() -> tuple[StartRequest, Row]:
             found = self._named(machine) if isinstance(machine, str) else machine
             given = at, input, memory, found, new_name
-            return forking.fork_request(self.get(name), *given, self._registry, self._clock.now())
+            return fork_request(self.get(name), *given, self._registry, self._clock.now())
 
         return self._host.fork(prepare)
 
@@ -406,8 +407,7 @@ class Engine:
         rows = builtins.list(reader.journal(execution, 0))
         upgrades = (event[2] for row in rows for event in row[1:] if event[0] == "upgraded")
         first = next(upgrades, execution.definition_hash)
-        origin = reader.origin(execution)
-        replay.replay(origin, first, rows, lambda hash_: reader.machine(hash_)._program)
+        replay(reader.origin(execution), first, rows, lambda hash_: reader.machine(hash_)._program)
 
     def prune(
         self,

@@ -21,7 +21,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from statemachine import jsontext
-from statemachine.api.emitted import Emitted, EmittedDiscarded, Followed
+from statemachine.api.emitted import Emitted, EmittedDiscarded
 from statemachine.api.execution import Execution, HistoryEvent
 from statemachine.api.host import EmittedRow, Host
 from statemachine.api.position import Position
@@ -31,6 +31,8 @@ from statemachine.interpreter import history
 from statemachine.interpreter.history import Entry
 from statemachine.interpreter.state import ROOT, RUNNING, Cursor
 from statemachine.jsontext import Json
+
+Followed = HistoryEvent | Emitted | EmittedDiscarded
 
 _POSITION = re.compile(r"[0-9]{1,18}(?:-[0-9]{1,18}){4}")
 _JOURNAL_ROWS, _EMITTED_ROWS, _BATCH = 160, 64, 500

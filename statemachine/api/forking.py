@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from statemachine import jsontext
 from statemachine.api.execution import Execution
 from statemachine.api.inspection import Inspection
-from statemachine.arguments import KEPT, adopt_argument, check_labels, check_machine
+from statemachine.arguments import adopt_argument, check_labels, check_machine
 from statemachine.definition import Machine, with_aws_children
 from statemachine.definition.mocked_form import mocked_form
 from statemachine.definition.model import Mode
@@ -18,6 +18,14 @@ from statemachine.interpreter.history import Entry, Row
 from statemachine.interpreter.state import ROOT
 from statemachine.runtime.starting import REVISION, Named, Start, StartRequest
 from statemachine.tasks.registry import Registry
+
+
+class _Kept:
+    def __repr__(self) -> str:
+        return "KEPT"
+
+
+KEPT: Any = _Kept()  # for an input that isn't replaced, since None is JSON's null
 
 _RECENT_ENTRIES = 500
 

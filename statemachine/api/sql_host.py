@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from statemachine import jsontext
-from statemachine.api import sql_agents, sql_children, sql_queues
 from statemachine.api.execution import Execution
 from statemachine.api.host import Selection, StartRequest
+from statemachine.api.sql_agents import SqlAgent
+from statemachine.api.sql_children import stop_descendants
+from statemachine.api.sql_queues import SqlQueue, queue_names
 from statemachine.api.sql_reading import SqlReader, holder_of
 from statemachine.api.sql_running import SqlRunner
 from statemachine.api.sql_triggers import SqlTriggers
@@ -177,7 +179,7 @@ class SqlHost:
         if stopped := self._operate(operations.stop, name, error, cause):
             telemetry.observe_stop(stopped, self._clock.now())
             if self.database.has_newest_format:
-                sql_children.stop_descendants(self.database, self.definitions, self._clock, name)
+                stop_descendants(self.database, self.definitions, self._clock, name)
 
     def redrive(self, name: str, dry_run: bool) -> None:
         with self.warning_if_passed(name):
@@ -211,17 +213,15 @@ class SqlHost:
     def agent_names(self) -> list[str]:
         return sorted(self.database.read(agent_summaries.names))
 
-    def agent(self, name: str) -> "sql_agents.SqlAgent":
+    def agent(self, name: str) -> SqlAgent:
         clock, limits = self._clock, self._limits
-        return sql_agents.SqlAgent(
-            name, self.database, self.definitions, self.reader, clock, limits
-        )
+        return SqlAgent(name, self.database, self.definitions, self.reader, clock, limits)
 
     def queue_names(self) -> list[str]:
-        return self.database.read(sql_queues.queue_names)
+        return self.database.read(queue_names)
 
-    def queue(self, name: str) -> "sql_queues.SqlQueue":
-        return sql_queues.SqlQueue(self.database, name, self.runner.hint)
+    def queue(self, name: str) -> SqlQueue:
+        return SqlQueue(self.database, name, self.runner.hint)
 
     def write(
         self,
@@ -272,7 +272,7 @@ class SqlStore:
     def configure(self, max_keys: int | None, eviction: str | None) -> None:
         self._change(lambda store: store.configure(max_keys, eviction))
 
-    def _change(self, change: Callable[["stores.LockedStore"], None]) -> None:
+    def _change(self, change: Callable[[stores.LockedStore], None]) -> None:
         self._database.write(lambda t: change(stores.LockedStore.lock(t, self._name)))
 
 

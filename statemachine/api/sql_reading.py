@@ -24,7 +24,9 @@ from statemachine.storage.db.transaction import Row, Transaction, chunks
 from statemachine.storage.executions import bookmarks, emitted, executions, journal, memory_versions
 from statemachine.storage.executions.definitions import Definitions
 from statemachine.storage.executions.filters import Filter
+from statemachine.storage.executions.memory_versions import END
 from statemachine.storage.mail import open_tokens
+from statemachine.storage.mail.open_tokens import TokenFilter
 from statemachine.tasks.registry import Registry
 
 
@@ -64,7 +66,7 @@ class SqlReader:
             start = None if after is None else open_tokens.find_position(transaction, after)
             if after is not None and start is None:
                 raise InvalidToken(f"after is {after!r:.80}, which no stored task has as its token")
-            wanted = open_tokens.TokenFilter(machine=machine, search=search)
+            wanted = TokenFilter(machine=machine, search=search)
             now = self._clock.now()
             return open_tokens.page(transaction, now, wanted, start=start, limit=limit)
 
@@ -88,9 +90,7 @@ class SqlReader:
         def read(transaction: Transaction) -> dict[str, Any]:
             row = _row(transaction, execution)
             if row.status != Status.RUNNING and row.memory is None:
-                if (
-                    kept := memory_versions.used_by(transaction, row.id, memory_versions.END)
-                ) is not None:
+                if (kept := memory_versions.used_by(transaction, row.id, END)) is not None:
                     return kept
                 row = _row(transaction, execution)  # it has just been upgraded, or pruned
             if row.status != Status.RUNNING:
@@ -150,9 +150,7 @@ class SqlReader:
     def of_rows(self, transaction: Transaction, rows: Sequence[Row]) -> builtins.list[Execution]:
         waits: dict[int, builtins.list[Token]] = {}
         for ids in chunks([row.id for row in rows if row.status == Status.RUNNING]):
-            for row in open_tokens.page(
-                transaction, self._clock.now(), open_tokens.TokenFilter(ids)
-            ):
+            for row in open_tokens.page(transaction, self._clock.now(), TokenFilter(ids)):
                 waits.setdefault(row.execution_id, []).append(token_of(row))
         return [self.of_row(row, waits.get(row.id, ())) for row in rows]
 

@@ -6,20 +6,19 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeVar
 
-from statemachine.api import sql_children
 from statemachine.api.execution import Execution
 from statemachine.api.host import StartRequest
+from statemachine.api.sql_children import stop_descendants
 from statemachine.api.sql_reading import SqlReader
 from statemachine.clock import Clock
 from statemachine.definition.model import Program
-from statemachine.importing import import_deferred
-from statemachine.interpreter import trial
 from statemachine.interpreter.features import features_of
 from statemachine.interpreter.state import Origin
+from statemachine.interpreter.trial import Given, Verdict
 from statemachine.limits import Limits
 from statemachine.runtime.calls.call import check_not_behind_itself
-from statemachine.runtime.hosting import trials
 from statemachine.runtime.hosting.threads import WorkerThreads, threads_of_caller
+from statemachine.runtime.hosting.trials import run_trial
 from statemachine.runtime.operations import find
 from statemachine.runtime.worker.requests import EndedHere, NameTaken, RunRequest, WorkRequest
 from statemachine.runtime.worker.stuck import has_ended_or_is_stuck
@@ -119,14 +118,13 @@ class SqlRunner:
         await self._threads.wait_for_async(self._work_request(until_idle), math.inf)
 
     def _work_request(self, until_idle: bool) -> WorkRequest:
-        import_deferred()
-        # Later times of a schedule would keep `until_idle` from ever returning.
+        """Later times of a schedule would keep `until_idle` from ever returning."""
         schedules_until = self._clock.now() if until_idle else math.inf
         return WorkRequest(until_idle=until_idle, schedules_until=schedules_until)
 
-    def try_state(self, program: Program, origin: Origin, given: "trial.Given") -> "trial.Verdict":
+    def try_state(self, program: Program, origin: Origin, given: Given) -> Verdict:
         """Run one state, storing nothing."""
-        return trials.run_trial(
+        return run_trial(
             program, origin, given, self._database, self._registry, self._clock, self._threads
         )
 
@@ -175,7 +173,7 @@ class SqlRunner:
         """A caller may exit next, so any children that it has left running are stopped first."""
         execution = self._reader.get(name)
         if execution.ended_at is not None and self._database.has_newest_format:
-            sql_children.stop_descendants(self._database, self._definitions, self._clock, name)
+            stop_descendants(self._database, self._definitions, self._clock, name)
         return execution
 
 

@@ -5,17 +5,18 @@ Both query languages compile to the same shapes. A JSONata state has no `input_p
 spellings (`Seconds`, `SecondsPath`, `Seconds: "{% %}"`) is one expression; the interpreter checks
 the type of what it gives.
 
-Every process makes these classes as it starts, so none is a dataclass, which is slow to make.
+Every process makes these classes as it starts, and each method that a dataclass generates is slow
+to make. So only the states, which inherit, are dataclasses, with no methods that they don't need.
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from enum import StrEnum
 from types import MappingProxyType
 from typing import ClassVar, Literal, NamedTuple
 
 from statemachine.definition.schedules import Schedule
 from statemachine.expressions import Expression, ReferencePath
-from statemachine.frozen import Frozen
 from statemachine.jsontext import Json, is_number
 
 MACHINE_TOOL = "machine:"
@@ -78,7 +79,8 @@ class Resource(NamedTuple):
     is_served: bool = False  # it is one of AWS's that the worker itself serves: see `aws_children`
 
 
-class State(Frozen):
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
+class State:
     type: ClassVar[str]
     name: str
     jsonata: bool
@@ -92,23 +94,27 @@ class Flow(NamedTuple):
     states: Mapping[str, State]
 
 
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
 class Pass(State):
     type = "Pass"
     result: Expression | None  # Result, else Parameters
     exit: Exit
 
 
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
 class Succeed(State):
     type = "Succeed"
     exit: Exit
 
 
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
 class Fail(State):
     type = "Fail"
     error: Expression | None
     cause: Expression | None
 
 
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
 class Wait(State):
     type = "Wait"
     seconds: Expression | None
@@ -122,12 +128,14 @@ class Rule(NamedTuple):
     exit: Exit  # in JSONPath, with the state's OutputPath
 
 
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
 class Choice(State):
     type = "Choice"
     rules: tuple[Rule, ...]
     default: Exit | None
 
 
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
 class Retryable(State):
     """Task, Parallel and Map."""
 
@@ -165,6 +173,7 @@ class MockedResponse(NamedTuple):
 Mocks = Mapping[str, tuple[MockedResponse, ...]]  # by state
 
 
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
 class Task(Retryable):
     type = "Task"
     resource: Resource
@@ -178,6 +187,7 @@ class Task(Retryable):
     mock: tuple[MockedResponse, ...] = ()  # in order. With any, its Resource is never called.
 
 
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
 class Parallel(Retryable):
     type = "Parallel"
     arguments: Expression | None
@@ -203,6 +213,7 @@ class ResultWriter(NamedTuple):
     config: Mapping[str, Json]  # WriterConfig as written
 
 
+@dataclass(frozen=True, slots=True, kw_only=True, eq=False, repr=False)
 class Map(Retryable):
     type = "Map"
     processor: Flow

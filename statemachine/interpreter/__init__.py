@@ -26,17 +26,3 @@ calls that they started. The rules that make this safe:
 - Values are shared and never mutated, and are journaled as `differences` from what the state
   already holds, so a step costs what it changes.
 """
-
-from statemachine.importing import defer
-
-defer(
-    __name__,
-    "arns",
-    "delimited",
-    "loop_steps",
-    "model_loop",
-    "numbering",
-    "replay",
-    "trial",
-    "upgrade",
-)

@@ -8,7 +8,7 @@ from typing import TypeAlias
 from statemachine import jsontext
 from statemachine.errors import did_you_mean
 from statemachine.expressions.scope import StateFailure
-from statemachine.interpreter import delimited
+from statemachine.interpreter.delimited import BadCsv, read_aws_csv, read_saved_csv
 from statemachine.jsontext import Json
 from statemachine.limits import Limits
 
@@ -52,10 +52,10 @@ def _items_of_text(
     input_type = config.get("InputType", "JSON")
     if input_type == "CSV":
         rules = config.get("CSVRules", "CHECKED" if resource == "file:read" else "AWS")
-        read_csv = delimited.read_aws_csv if rules == "AWS" else delimited.read_saved_csv
+        read_csv = read_aws_csv if rules == "AWS" else read_saved_csv
         try:
             return read_csv(text, config, most, MAX_PAYLOADS_OF_ITEMS * limits.payload_bytes)
-        except delimited.BadCsv as error:
+        except BadCsv as error:
             raise _unreadable(str(error)) from None
     if input_type == "JSONL":
         # Not splitlines(): U+2028 and its like may stand unescaped in a JSON string.

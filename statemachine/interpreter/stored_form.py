@@ -5,9 +5,9 @@ their defaults. So the kinds, and the order of each event's fields, are the stor
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from statemachine.frozen import Frozen
 from statemachine.interpreter.differences import pack, unpack
 from statemachine.interpreter.state import Cursor, ExecutionState
 from statemachine.jsontext import Json
@@ -25,7 +25,8 @@ class Event(Protocol):
         """Change the state. Gives its type in the history, or None if it isn't shown there."""
 
 
-class Form(Frozen):
+@dataclass(frozen=True, slots=True)
+class Form:
     kind: str
     is_signal: bool
     is_packed: bool  # its first argument is written as a difference from what the state holds
@@ -48,14 +49,7 @@ def stored_as(kind: str, *, signal: bool = False, packed: bool = False) -> Calla
     def register(cls: Any) -> Any:
         shortest = 1 + len(cls._fields) - len(cls._field_defaults)
         build, lay_out = getattr(cls, "from_stored", cls), getattr(cls, "lay_out", None)
-        FORMS[cls] = FORMS_BY_KIND[kind] = Form(
-            kind=kind,
-            is_signal=signal,
-            is_packed=packed,
-            shortest=shortest,
-            build=build,
-            lay_out=lay_out,
-        )
+        FORMS[cls] = FORMS_BY_KIND[kind] = Form(kind, signal, packed, shortest, build, lay_out)
         return cls
 
     return register

@@ -4,6 +4,7 @@ The interpreter evaluates the copy as it would the state. An absent expression b
 passes its data through, which is what its absence means.
 """
 
+from dataclasses import replace
 from typing import Any
 
 from statemachine.definition.model import Map, Pass, Retryable, State, Task
@@ -60,4 +61,4 @@ def tapped(state: State) -> tuple[State, dict[str, Tap]]:
         selector = taps["result_selector"] = Tap(state.exit.result_selector)
         output = taps["output"] = Tap(state.exit.output)
         changes["exit"] = state.exit._replace(result_selector=selector, output=output)
-    return state.replaced(**changes), taps
+    return replace(state, **changes), taps

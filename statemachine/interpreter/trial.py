@@ -6,6 +6,7 @@ goes as far as it would before its first branch or item, and is then given its m
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from statemachine import jsontext
@@ -84,9 +85,9 @@ class Trial:
     def __init__(self, program: Program, origin: Origin, given: Given, stores: StoreReader) -> None:
         state, self._taps = tapped(program.states[given.state])
         if isinstance(state, Task) and given.answer is not None:
-            state = state.replaced(mock=(MockedResponse(0, 0, given.answer),))
+            state = replace(state, mock=(MockedResponse(0, 0, given.answer),))
         elif isinstance(state, Map):
-            state = state.replaced(children=None)
+            state = replace(state, children=None)
         program = program._replace(
             flow=program.flow._replace(start_at=state.name),
             states={state.name: state},
@@ -135,7 +136,7 @@ class Trial:
         assert state.reader is not None
         text, root = self._given.reader_text, self.state.root
         if text is None:  # then there is no document in which to follow an ItemsPointer
-            state = state.replaced(reader=state.reader._replace(config={}))
+            state = replace(state, reader=state.reader._replace(config={}))
             self._decision.program = self._decision.program._replace(states={state.name: state})
         number = call_of(root).number or 0
         read = [] if text is None else text

@@ -17,7 +17,3 @@ its row's lock and without a worker, and `agent_edits` does the same for an agen
 `agent_warnings` words what the worker and the API both log.
 `starting` checks a new execution for both, and `labelling` fills in its labels.
 """
-
-from statemachine.importing import defer
-
-defer(__name__, "map_upgrades")

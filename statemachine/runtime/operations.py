@@ -14,7 +14,6 @@ from statemachine.definition.machine import with_former_features
 from statemachine.definition.mocked_form import mocked_form
 from statemachine.definition.model import Mode, Program
 from statemachine.errors import ExecutionNotFound, InvalidOperation
-from statemachine.interpreter import upgrade as upgrade_rules
 from statemachine.interpreter.decide import decide
 from statemachine.interpreter.decision import Decision
 from statemachine.interpreter.features import checks_answers, outlasting_features
@@ -22,6 +21,7 @@ from statemachine.interpreter.inbox import keep_starting_memory, stop_signal
 from statemachine.interpreter.queued_calls import QueuedCall, starts_of
 from statemachine.interpreter.signals import Redriven, Signal, Upgraded
 from statemachine.interpreter.state import ROOT, ExecutionState, Status
+from statemachine.interpreter.upgrade import upgrade_problems
 from statemachine.runtime import map_upgrades
 from statemachine.storage import schema, stores
 from statemachine.storage.db.failures import Damaged
@@ -200,9 +200,7 @@ def upgrade(
     of_children = map_upgrades.problems_of_children(
         transaction, definitions, row.id, folded.state, machine
     )
-    if problems := upgrade_rules.upgrade_problems(old, new, folded.state) or list(
-        islice(of_children, 5)
-    ):
+    if problems := upgrade_problems(old, new, folded.state) or list(islice(of_children, 5)):
         raise InvalidOperation(f"execution {name!r} can't be upgraded: {'; '.join(problems[:5])}")
     if new.queues:
         schema.require_newest_format(transaction, "queues")

@@ -37,7 +37,3 @@ leaves them for next time; only a worker in doubt about its own commit waits, br
 can't bind an application's own transaction, nor two batches that start executions of the same
 names. PostgreSQL then rolls one back, as `Trouble.CONFLICT`.
 """
-
-from statemachine.importing import defer
-
-defer(__name__, "agent_summaries", "overview", "stores")

@@ -24,32 +24,10 @@ the worker uses. They keep four rules:
 - `ctx.memory` and all in it behave as plain dicts and lists do, except that keys are strings.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from statemachine.tasks.shipped.aws.factory import aws
-    from statemachine.tasks.shipped.file.read import file
-    from statemachine.tasks.shipped.http.request import http
-    from statemachine.tasks.shipped.llm.chat import llm
-    from statemachine.tasks.shipped.mcp.factory import mcp
-else:
-    _MODULES = {
-        "aws": "factory",
-        "file": "read",
-        "http": "request",
-        "llm": "chat",
-        "mcp": "factory",
-    }
-
-    def __getattr__(name: str) -> Any:
-        """Every process imports this package, and few use a shipped task."""
-        if name not in _MODULES:
-            raise AttributeError(f"module 'statemachine.tasks' has no attribute {name!r}")
-        return getattr(import_module(f"statemachine.tasks.shipped.{name}.{_MODULES[name]}"), name)
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *_MODULES})
-
+from statemachine.tasks.shipped.aws.factory import aws
+from statemachine.tasks.shipped.file.read import file
+from statemachine.tasks.shipped.http.request import http
+from statemachine.tasks.shipped.llm.chat import llm
+from statemachine.tasks.shipped.mcp.factory import mcp
 
 __all__ = ["aws", "file", "http", "llm", "mcp"]

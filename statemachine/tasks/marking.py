@@ -9,10 +9,10 @@ import inspect
 import re
 import warnings
 from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, TypeVar, overload
 
 from statemachine.errors import InvalidArgument
-from statemachine.frozen import Frozen
 from statemachine.jsontext import Json
 from statemachine.tasks.context import Context
 
@@ -50,7 +50,8 @@ class Family(Hashable, Protocol):
         """One member, or all of them for `PREFIX:*`. Raises `TaskError`."""
 
 
-class Mark(Frozen):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Mark:
     """A task's name, and what it promises about being run again after a crash."""
 
     name: str

@@ -1,10 +1,10 @@
 """Checks a shipped task's payload against the fields that it takes."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from statemachine import jsontext
 from statemachine.errors import TaskError, did_you_mean
-from statemachine.frozen import Frozen
 from statemachine.jsontext import Json
 
 _TYPE_NAMES = {
@@ -16,7 +16,8 @@ _TYPE_NAMES = {
 }
 
 
-class PayloadShape(Frozen):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PayloadShape:
     """The fields that a task takes, and the name of its error for a payload that doesn't fit."""
 
     resource: str

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib.util import find_spec
 from types import ModuleType
@@ -25,7 +26,6 @@ from statemachine.errors import (
     UnknownResource,
     did_you_mean,
 )
-from statemachine.frozen import Frozen
 from statemachine.interpreter.features import FEATURE_PREFIX, FEATURES, means_own_loop
 from statemachine.jsontext import Json
 from statemachine.tasks.loop_opening import Surroundings, open_loop
@@ -46,7 +46,8 @@ SHIPPED_FACTORIES = {
 TaskSource = Callable[..., Any] | ModuleType
 
 
-class Registered(Frozen):
+@dataclass(frozen=True, slots=True)
+class Registered:
     """A marked function, and how to call it."""
 
     function: Callable[..., Any]
@@ -117,14 +118,11 @@ def _arity(function: Callable[..., Any], name: str) -> int:
 def _registered(function: Callable[..., Any], mark: Mark) -> Registered:
     is_async = inspect.iscoroutinefunction(function)
     if mark.tool_scope is None:
-        return Registered(
-            function=function, mark=mark, arity=_arity(function, mark.name), is_async=is_async
-        )
+        return Registered(function, mark, _arity(function, mark.name), is_async)
     from statemachine.tasks.typed import TypedCall
 
     typed = TypedCall(function, mark.name, mark.tool_scope)
-    arity = 2 if typed.contexts else 1
-    return Registered(function=function, mark=mark, arity=arity, is_async=is_async, typed=typed)
+    return Registered(function, mark, 2 if typed.contexts else 1, is_async, typed)
 
 
 def _member(family: Family, resource: str) -> Registered | None:
@@ -163,9 +161,7 @@ class Registry:
         )
         if not self.has_own_loop and self.find(MODEL_REQUEST) is not None:
             mark = Mark(name=MODEL_LOOP, idempotent=True, transactional=False)
-            self.tasks[MODEL_LOOP] = Registered(
-                function=self._open_loop, mark=mark, arity=2, is_async=True, opens_loop=True
-            )
+            self.tasks[MODEL_LOOP] = Registered(self._open_loop, mark, 2, True, opens_loop=True)
 
     async def _open_loop(self, payload: Json, surroundings: Surroundings) -> Json:
         return await open_loop(payload, surroundings, self.tasks.__contains__, self.describe)

@@ -5,7 +5,7 @@ import logging
 import click
 
 from statemachine.api.administration import require_sql
-from statemachine.arguments import KEPT
+from statemachine.api.forking import KEPT
 from statemachine.cli import limit_options, opening, options
 from statemachine.cli.machine_names import machine_or_name
 from statemachine.cli.output import terminal

@@ -8,7 +8,7 @@ from itertools import islice
 import click
 
 from statemachine.api import following
-from statemachine.api.emitted import Emitted, EmittedDiscarded, Followed
+from statemachine.api.emitted import Emitted, EmittedDiscarded
 from statemachine.api.execution import HistoryEvent, moment
 from statemachine.api.family import MAP_RESOURCE
 from statemachine.api.inspection import Inspection
@@ -74,7 +74,7 @@ def follow(name: str, after: str | None, db: str | None, as_json: bool) -> None:
     sys.exit(Exit.DONE if execution.status is Status.SUCCEEDED else Exit.FAILED)
 
 
-def _write_followed(items: Iterator[Followed]) -> None:
+def _write_followed(items: Iterator[following.Followed]) -> None:
     def line(id_: str, time: str, kind: str, state: str, details: str) -> str:
         padding = " " * (20 - len(click.unstyle(kind)))
         parts = (id_.ljust(4), time or " " * 12, kind + padding, state, details)

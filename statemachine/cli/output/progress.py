@@ -9,11 +9,11 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Self
 
-from statemachine.api.emitted import Emitted, EmittedDiscarded, Followed
+from statemachine.api.emitted import Emitted, EmittedDiscarded
 from statemachine.api.engine import Engine
 from statemachine.api.execution import Execution, HistoryEvent
 from statemachine.api.family import MapCounts, waits_for_children
-from statemachine.api.following import entry_of
+from statemachine.api.following import Followed, entry_of
 from statemachine.api.inspection import Inspection
 from statemachine.api.listed_family import family_of
 from statemachine.api.process import Process

@@ -9,7 +9,3 @@ Nothing here knows the worker or an execution's state. A task's thread reaches t
 posting messages, and the worker reaches a running task only through its request's `cancel` and its
 `TaskTransaction`. Whatever a task's code does or raises, its call ends with a message.
 """
-
-from statemachine.importing import defer
-
-defer(__name__, "store_calls")

@@ -23,7 +23,3 @@ none, so workers also go slowly through all the waiting links.
     maps        a map run's progress
     settling    taking the mail
 """
-
-from statemachine.importing import defer
-
-defer(__name__, "aws_calls", "aws_shapes", "maps")

@@ -14,12 +14,14 @@ from statemachine.interpreter.state import Status
 from statemachine.logs import log
 from statemachine.runtime import operations
 from statemachine.runtime.attempts import Attempts
-from statemachine.runtime.children import aws_shapes, endings, maps, rules
+from statemachine.runtime.children import aws_shapes, maps, rules
+from statemachine.runtime.children.endings import answer_of
 from statemachine.storage import schema
 from statemachine.storage.db.transaction import Row, Transaction
 from statemachine.storage.executions import executions
 from statemachine.storage.executions.definitions import Definitions
 from statemachine.storage.mail import links, map_runs, tokens
+from statemachine.storage.mail.map_runs import MapRun
 from statemachine.storage.scheduling import workers
 from statemachine.telemetry import hooks as telemetry
 
@@ -175,14 +177,14 @@ class Settler:
         links.remove_mail(transaction, done)
 
     @staticmethod
-    def _needs_change(link: Row, run: "map_runs.MapRun | None", *, is_open: bool) -> bool:
+    def _needs_change(link: Row, run: MapRun | None, *, is_open: bool) -> bool:
         if not is_open:
             return bool(link.status == Status.RUNNING)
         is_behind = run is not None and link.definition != run.definition
         return bool(link.reopens or (is_behind and link.status == Status.RUNNING))
 
     def _answer_parents(
-        self, transaction: Transaction, ended: list[Row], waits: "dict[str, tokens.Wait]"
+        self, transaction: Transaction, ended: list[Row], waits: dict[str, tokens.Wait]
     ) -> None:
         rows = executions.by_names(transaction, [link.name for link in ended])
         # One that was redriven since its link was read will post mail again when it ends.
@@ -192,20 +194,14 @@ class Settler:
             child = rows[link.name]
             resource = jsontext.loads(child.origin)["lineage"].get("by")
             answer = (
-                aws_shapes.answer(transaction, child, resource)
-                if resource
-                else endings.answer_of(child)
+                aws_shapes.answer(transaction, child, resource) if resource else answer_of(child)
             )
             answers.append(tokens.ChildsAnswer(waits[link.token], answer, child.ended_at))
         tokens.answer_waits(transaction, answers)
         links.settle(transaction, [link.child_id for link in ended])
 
     def _advance(
-        self,
-        transaction: Transaction,
-        run: "map_runs.MapRun",
-        ended: list[Row],
-        waits: "dict[str, tokens.Wait]",
+        self, transaction: Transaction, run: MapRun, ended: list[Row], waits: dict[str, tokens.Wait]
     ) -> None:
         if run.token is None:
             return

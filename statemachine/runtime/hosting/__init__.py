@@ -13,7 +13,3 @@ it is finished. The threads are:
 All are daemons: a thread can't be killed, and a task that was given up on must not hold the exit.
 None starts before the engine is first asked to run something.
 """
-
-from statemachine.importing import defer
-
-defer(__name__, "trials")

@@ -15,7 +15,3 @@ locks the row. If the row has changed meanwhile, another has done the work, and 
     starts      from an event to the execution that it starts
     firing      a worker's round of the triggers that are due
 """
-
-from statemachine.importing import defer
-
-defer(__name__, "times")

@@ -5,9 +5,8 @@ import uuid
 from starlette.responses import Response
 
 from statemachine import jsontext
-from statemachine.api.forking import fork_point
+from statemachine.api.forking import KEPT, fork_point
 from statemachine.api.inspection import Inspection
-from statemachine.arguments import KEPT
 from statemachine.definition.aws_form import as_written
 from statemachine.errors import InvalidArgument
 from statemachine.jsontext import Json

@@ -8,6 +8,6 @@ executions among versions. Whoever changes a machine's versions or aliases locks
 These tables are read to start an execution. From then on it needs only its own stored definition.
 """
 
-from statemachine.importing import defer
+from statemachine.storage.catalog.names import Target, resolve
 
-defer(__name__, "catalog", "catalog_executions")
+__all__ = ["Target", "resolve"]

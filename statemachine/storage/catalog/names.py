@@ -13,6 +13,7 @@ from statemachine.definition import Machine, needed_machines
 from statemachine.definition.model import QueueBounds
 from statemachine.storage import schema
 from statemachine.storage.catalog import catalog, triggers
+from statemachine.storage.catalog.catalog import Revision
 from statemachine.storage.db.transaction import Row, Transaction
 from statemachine.storage.executions.definitions import Definitions
 from statemachine.storage.queues import settings as queue_settings
@@ -28,7 +29,7 @@ class Target(NamedTuple):
     """What a start runs, and the version and alias by which it came to that."""
 
     name: str
-    revision: "catalog.Revision"
+    revision: Revision
     version: int | None = None
     alias: str | None = None
 
@@ -79,7 +80,7 @@ def register(
     transaction: Transaction, definitions: Definitions, machine: Machine, now: float
 ) -> bool:
     """Make the operator's definition the machine of its name, and say whether that is a change."""
-    new = catalog.Revision(
+    new = Revision(
         definition=machine.hash,
         mode=machine._program.mode.value,
         initial=True,

@@ -16,7 +16,3 @@ removed.
 An agent's executions may share the copies of its memory (`memory_versions`). `row_forms` keeps that
 from everything that reads a journal.
 """
-
-from statemachine.importing import defer
-
-defer(__name__, "bookmarks", "memory_versions", "pruning", "turns")

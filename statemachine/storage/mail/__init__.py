@@ -11,7 +11,3 @@ own without holding up any worker.
 A token's or message's row stays after it has been read, so that a repeat can be recognised. A
 token's row lock settles the race between its answer and its deadline: whoever locks it first wins.
 """
-
-from statemachine.importing import defer
-
-defer(__name__, "open_tokens", "tokens", "wakeups")

@@ -20,7 +20,3 @@ no lock here, but skip what is locked; only an execution's step or an operator w
     rates       the starts that a Rate counts
     holding     the worker's side of a call
 """
-
-from statemachine.importing import defer
-
-defer(__name__, "rates")
