@@ -122,6 +122,8 @@ def _follow(decision: Decision, signal: Signal, go_on: bool) -> None:
 def _react(decision: Decision, signal: Signal) -> Cursor | None:
     """The signal's immediate effect, and the cursor to which it may have given a result."""
     cursor = decision.state.cursors[signal.cursor]
+    if type(signal) is signals.Returned and cursor.phase == "returned" and not signal.opens_loop:
+        return cursor  # the commonest case, and `match` is slow
     match signal:
         case signals.Returned() if signal.opens_loop:
             try:

@@ -36,7 +36,7 @@ def run_task(
 ) -> None:
     kind = state.resource.kind
     if (
-        kind is ResourceKind.ACTIVITY
+        kind == "activity"
         and not state.mock
         and f"activity:{state.resource.name}" in decision.program.withheld
     ):

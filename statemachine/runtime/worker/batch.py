@@ -120,14 +120,14 @@ class Batch:
                 with_more.append(entry)
             if text or needs_more or with_other_writes:
                 sequence = execution.loaded.folded.sequence + 1
-                rows.append(journal.Append(entry.id, execution.fence, sequence, text))
+                rows.append((sequence, text, entry.id, execution.fence))
                 written.append(entry)
         if not rows:
             return
         held = journal.append(transaction, rows, is_last_write=not with_more)
-        for entry, row in zip(written, rows, strict=True):
-            entry.was_skipped = row.execution_id not in held
-            if row.events and not entry.was_skipped:
+        for entry, (_, text, execution_id, _) in zip(written, rows, strict=True):
+            entry.was_skipped = execution_id not in held
+            if text and not entry.was_skipped:
                 entry.execution.loaded.folded.advance(entry.step.event_count)
         if with_more:
             self._write_more(transaction, [entry for entry in with_more if not entry.was_skipped])

@@ -184,12 +184,13 @@ class Worker:
 
     def _receive_all(self) -> None:
         while self._posts:
-            self._receive(self._posts.popleft())
+            if type(message := self._posts.popleft()) is CallEnded:  # most are, and `match` is slow
+                self._on_call_ended(message)
+            else:
+                self._receive(message)
 
     def _receive(self, message: Post) -> None:
         match message:
-            case CallEnded():
-                self._on_call_ended(message)
             case StepDecided(step):
                 self._decider.on_decided(step)
             case Request():

@@ -82,7 +82,7 @@ class Compiled:
 
     def _arranged(self, parameters: Mapping[str, Any]) -> Any:
         values = self._built_in | parameters
-        return values if self._order is None else [values[name] for name in self._order]
+        return values if self._order is None else tuple(map(values.__getitem__, self._order))
 
     def rows(self, cursor: Any) -> list[Any]:
         """Like SQLAlchemy's, they are tuples that also have their columns as attributes."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import compress
 
 import sqlalchemy as sa
 
@@ -67,13 +67,9 @@ _FENCES = sa.select(queue.c.execution_id, queue.c.fence).where(
 )
 
 
-class Append(NamedTuple):
-    """A journal row, to be written only if the execution still has this fence."""
-
-    execution_id: int
-    fence: int
-    sequence: int
-    events: str | None  # None only checks the fence
+# A journal row, to be written only if the execution still has this fence: (sequence, events,
+# execution's id, fence), as the statements take them. Without events, only the fence is checked.
+Append = tuple[int, str | None, int, int]
 
 
 @dataclass(slots=True)
@@ -168,26 +164,24 @@ def append(transaction: Transaction, rows: list[Append], *, is_last_write: bool)
         transaction.forgo_begin()
     if on_sqlite:
         return _append_on_sqlite(transaction, rows)
-    if len(rows) == 1 and rows[0].events is not None:
-        execution_id, fence, sequence, events = rows[0]
-        cursor = transaction.run_text(
-            _POSTGRES_APPEND_ONE, [(sequence, events, execution_id, fence)]
-        )
-        return {execution_id} if cursor.rowcount else set()
-    *numbers, texts = zip(*rows, strict=True)
+    sequences, texts, ids, fences = zip(*rows, strict=True)
+    if len(rows) == 1 and texts[0] is not None:
+        return set(ids) if transaction.run_text(_POSTGRES_APPEND_ONE, rows).rowcount else set()
     # The driver takes several times as long to write an array of numbers.
-    columns = (*("{" + ",".join(map(str, each)) + "}" for each in numbers), list(texts))
+    numbers = ("{" + ",".join(map(str, each)) + "}" for each in (ids, fences, sequences))
+    columns = (*numbers, list(texts))
     return {row[0] for row in transaction.run_text(_POSTGRES_APPEND, [columns])}
 
 
 def _append_on_sqlite(transaction: Transaction, rows: list[Append]) -> set[int]:
     """Each insert checks its own fence. The fences are read only if that leaves any doubt."""
-    values = [(sequence, events, key, fence) for key, fence, sequence, events in rows if events]
-    if values and transaction.run_text(_SQLITE_APPEND, values).rowcount == len(rows):
-        return {row.execution_id for row in rows}
-    found = transaction.rows(_FENCES, {"ids": [row.execution_id for row in rows]})
-    fences = {execution_id: fence for execution_id, fence in found}  # noqa: C416
-    return {row.execution_id for row in rows if fences.get(row.execution_id) == row.fence}
+    _, texts, ids, fences = zip(*rows, strict=True)
+    filled = list(compress(rows, texts))
+    if filled and transaction.run_text(_SQLITE_APPEND, filled).rowcount == len(rows):
+        return set(ids)
+    wanted = dict(zip(ids, fences, strict=True))
+    found = transaction.rows(_FENCES, {"ids": list(ids)})
+    return {execution_id for execution_id, fence in found if fence == wanted[execution_id]}
 
 
 def append_locked(
