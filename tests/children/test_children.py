@@ -359,3 +359,20 @@ def test_a_deleted_childs_token_goes_to_no_later_child_without_an_agent(make, ur
     assert first.token != second.token and pay.calls[0] == pay.calls[1]
     with pytest.raises(InvalidToken):
         engine.send_task_success(first.token)
+
+
+def test_a_redrive_does_not_go_back_to_the_attempt_before_a_deleted_child(make, url):
+    engine = make()
+    engine.register(named("kid", Ask=Task("approval")))
+    each_its_own = {"Machine": "kid", "Agent.$": "States.Format('a{}', $$.State.RetryCount)"}
+    state = Task("execution:run", Parameters=each_its_own, Retry=retry("No", MaxAttempts=1))
+    engine.run(machine(Kid=state), name="p")
+    for _attempt in range(2):
+        (asked,) = engine.tokens()
+        engine.send_task_failure(asked.token, "No")
+        engine.resume("p")
+    engine.agent("a1").delete()
+    (replaced,) = engine.list(parent="p")
+    engine.resume(engine.redrive("p").name)
+    assert engine.get(replaced.name).status == "FAILED"
+    assert len(engine.list(parent="p", status="RUNNING")) == 1

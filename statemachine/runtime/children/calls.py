@@ -100,8 +100,8 @@ def as_child(new: StartRequest, parent: Origin, key_seed: str, *, is_first: bool
 
 def is_redrive_of(call: CallRequest, link: Row) -> bool:
     """A Retry of the Parallel or Map around the step gives it a new cursor, and other input."""
-    lineage = jsontext.loads(link.origin)["lineage"]
-    return bool(link.redrives < call.redrives and lineage.get("cursor") == call.cursor)
+    is_same_visit = jsontext.loads(link.origin)["lineage"].get("cursor") == call.cursor
+    return bool(link.redrives < call.redrives and is_same_visit and not link.was_replaced)
 
 
 class _Child(NamedTuple):

@@ -68,8 +68,8 @@ def was_awaited(transaction: Transaction, child_id: int) -> bool:
 def latest_children(
     transaction: Transaction, parent_id: int, steps: Collection[str]
 ) -> dict[str, str]:
-    """The name of each step's latest child."""
-    newest = sa.select(sa.func.max(links.c.child_id)).group_by(links.c.step)
+    """The name of each step's latest child, unless that has been erased."""
+    newest = sa.select(sa.func.max(sa.func.abs(links.c.child_id))).group_by(links.c.step)
     newest = newest.where(links.c.parent_id == parent_id, links.c.step.in_(steps))
     query = sa.select(links.c.step, executions.c.name).select_from(_CHILDREN)
     rows = transaction.peek(query.where(links.c.child_id.in_(newest.correlate(None))))

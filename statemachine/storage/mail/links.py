@@ -37,8 +37,14 @@ def add(transaction: Transaction, new: Sequence[Link]) -> None:
     _ADD.run(transaction, new)
 
 
+_LATER = links.alias("later")
+_WAS_REPLACED = sa.exists().where(
+    _LATER.c.parent_id == links.c.parent_id,
+    _LATER.c.step == links.c.step,
+    sa.func.abs(_LATER.c.child_id) > links.c.child_id,
+)
 _LATEST_OF_STEP = (
-    sa.select(links, *executions.c["name", "agent", "origin"])
+    sa.select(links, *executions.c["name", "agent", "origin"], _WAS_REPLACED.label("was_replaced"))
     .join_from(links, executions, executions.c.id == links.c.child_id)
     .where(links.c.parent_id == sa.bindparam("parent"), links.c.step == sa.bindparam("key"))
     .order_by(links.c.child_id.desc())
@@ -63,7 +69,10 @@ def steps_with_children(transaction: Transaction, parent_id: int, steps: list[st
 
 
 def latest_of_step(transaction: Transaction, parent_id: int, step: str) -> Row | None:
-    """It stays locked, so that its child can't be deleted with its agent while it is taken up."""
+    """Of the children that still exist. It `was_replaced` if the step had a later one.
+
+    It stays locked, so that its child can't be deleted with its agent while it is taken up.
+    """
     return next(iter(transaction.rows(_LATEST_OF_STEP, {"parent": parent_id, "key": step})), None)
 
 
