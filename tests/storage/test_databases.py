@@ -54,20 +54,6 @@ def test_sqlite_commits_are_durable(make, sqlite_url):
     assert make(look, url=sqlite_url).run(machine(A=Task("look"))).output == ["wal", 2]
 
 
-@pytest.mark.parametrize(("earlier", "wanted"), [(None, [2048, 500]), (4096, [4096, 250])])
-def test_only_a_new_sqlite_file_gets_small_pages(make, tmp_path, earlier, wanted):
-    @task(transactional=True)
-    def look(payload, ctx):
-        pragmas = ("page_size", "wal_autocheckpoint")
-        return [ctx.connection.exec_driver_sql(f"PRAGMA {name}").scalar() for name in pragmas]
-
-    file = tmp_path / "sized.db"
-    if earlier:
-        with closing(sqlite3.connect(file)) as connection:
-            connection.executescript(f"PRAGMA page_size={earlier}; CREATE TABLE own (id)")
-    assert make(look, url=file).run(machine(A=Task("look"))).output == wanted
-
-
 def test_our_tables_keep_to_their_prefix(make, url, application):
     make().run(ECHO)
     names = sa.inspect(application).get_table_names()

@@ -37,11 +37,7 @@ _TROUBLES = {
     sqlite3.SQLITE_PROTOCOL: Trouble.CONTENDED,
 }
 
-# Each table and index takes a page at least, and a commit writes a whole one for each that it
-# touches. Pages of half SQLite's usual size halve both; smaller ones slow large payloads.
-_PAGE_BYTES = 2048
-# A short log is soon written over, and syncing that is cheaper than syncing a growing file.
-_LOG_BYTES = 1_024_000
+_LOG_PAGES = 250
 _MISSING_TABLE = "no such table: statemachine_"
 
 # Since Python 3.12 a connection has `autocommit`. Only in this mode does a transaction begin when
@@ -70,10 +66,9 @@ def create_engine(url: sa.URL) -> sa.Engine:
         raise InvalidArgument(f"an option in the SQLite URL can't be read: {error}") from None
 
     @sa.event.listens_for(engine, "connect")
-    def set_sizes(driver: sqlite3.Connection, _: Any) -> None:
-        driver.execute(f"PRAGMA page_size={_PAGE_BYTES}")  # a file that has pages keeps its own
-        [(page_bytes,)] = driver.execute("PRAGMA page_size")
-        driver.execute(f"PRAGMA wal_autocheckpoint={_LOG_BYTES // page_bytes}")
+    def keep_the_log_short(driver: sqlite3.Connection, _: Any) -> None:
+        # A short log is soon written over, and syncing that is cheaper than syncing a growing file.
+        driver.execute(f"PRAGMA wal_autocheckpoint={_LOG_PAGES}")
 
     return engine
 
