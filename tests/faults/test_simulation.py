@@ -51,10 +51,11 @@ def test_a_seed_gives_the_same_run_in_another_process(database, capsys):
 
 
 def append_unfenced(transaction, rows, **__):
-    for row in rows:
-        if row.events:
-            transaction.run(journal.insert(), {c.name: getattr(row, c.name) for c in journal.c})
-    return {row.execution_id for row in rows}
+    for sequence, events, key, _ in rows:
+        if events:
+            values = {"execution_id": key, "sequence": sequence, "events": events}
+            transaction.run(journal.insert(), values)
+    return {key for _, _, key, _ in rows}
 
 
 def test_it_catches_the_fencing_check_taken_out(database, monkeypatch):

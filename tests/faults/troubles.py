@@ -71,9 +71,8 @@ class Troubles:
                 # Its row may be of this very transaction, which only that can see.
                 query = f"SELECT id FROM statemachine_executions WHERE name = '{self.victim}'"
                 ids = [row[0] for row in transaction.connection.exec_driver_sql(query)]
-                if any(
-                    r.execution_id in ids and REFUSALS[refusal] in (r.events or "") for r in rows
-                ):
+                texts = [events or "" for _, events, key, _ in rows if key in ids]
+                if any(REFUSALS[refusal] in text for text in texts):
                     world.record("refused commit")
                     raise DatabaseFailure("its row is refused", Trouble.REFUSED)
             return append(transaction, rows, **options)
