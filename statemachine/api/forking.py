@@ -8,8 +8,8 @@ from statemachine import jsontext
 from statemachine.api.execution import Execution
 from statemachine.api.inspection import Inspection
 from statemachine.arguments import adopt_argument, check_labels, check_machine
-from statemachine.definition import Machine, with_aws_children
-from statemachine.definition.mocked_form import mocked_form
+from statemachine.definition import Machine
+from statemachine.definition.mocked_form import in_form_of
 from statemachine.definition.model import Mode
 from statemachine.errors import InvalidArgument, InvalidOperation
 from statemachine.interpreter.decision import derive
@@ -107,13 +107,6 @@ def _read_point(inspection: Inspection, at: int) -> ForkPoint:
     )
 
 
-def _in_form_of(original: Machine, machine: Machine) -> Machine:
-    """Its Resources mean what the original's did: a test case never goes on to the real tasks."""
-    if mark := original._program.aws_children:
-        machine = with_aws_children(machine, mark)
-    return mocked_form(machine, mocks) if (mocks := original._program.mocks) else machine
-
-
 def fork_request(
     original: Execution,
     at: object,
@@ -130,9 +123,9 @@ def fork_request(
     old = inspection.origin
     chosen = inspection.machine if machine is None else machine
     if isinstance(chosen, Named):
-        chosen = chosen._replace(machine=_in_form_of(inspection.machine, chosen.machine))
+        chosen = chosen._replace(machine=in_form_of(inspection.machine._program, chosen.machine))
     else:
-        chosen = _in_form_of(inspection.machine, check_machine(chosen))
+        chosen = in_form_of(inspection.machine._program, check_machine(chosen))
     # The original's limits, since its values were within those and may not be within ours.
     start = Start(chosen, Mode.STANDARD, memory, None, old.limits, registry, now)
     if input_ is not KEPT:

@@ -9,9 +9,9 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 
-from statemachine.definition import Machine, with_aws_children
+from statemachine.definition import Machine
 from statemachine.definition.machine import with_former_features
-from statemachine.definition.mocked_form import mocked_form
+from statemachine.definition.mocked_form import in_form_of
 from statemachine.definition.model import Mode, Program
 from statemachine.errors import ExecutionNotFound, InvalidOperation
 from statemachine.interpreter.decide import decide
@@ -185,9 +185,7 @@ def upgrade(
         stores.declare_all(transaction, machine._program.stores)
     row, queued = _lock(transaction, name)
     old = definitions.machine(transaction, row.definition)._program
-    if mark := old.aws_children:
-        machine = with_aws_children(machine, mark)
-    machine = mocked_form(machine, old.mocks)  # a test case never goes on to the real tasks
+    machine = in_form_of(old, machine)
     machine = with_former_features(machine, outlasting_features(old, machine._program))
     if row.definition == machine.hash:
         return
