@@ -3,6 +3,7 @@
 import pytest
 
 from statemachine import DefinitionError, InvalidArgument, InvalidToken, TaskError, task
+from statemachine.api.family import Family
 from tests.support import (
     Fail,
     Map,
@@ -373,6 +374,7 @@ def test_a_redrive_does_not_go_back_to_the_attempt_before_a_deleted_child(make, 
         engine.resume("p")
     engine.agent("a1").delete()
     (replaced,) = engine.list(parent="p")
+    assert Family(engine).failure_trail(engine.get("p")) == []  # nor is the failure blamed on it
     engine.resume(engine.redrive("p").name)
     assert engine.get(replaced.name).status == "FAILED"
     assert len(engine.list(parent="p", status="RUNNING")) == 1
