@@ -173,8 +173,7 @@ class Engine:
     ) -> Execution:
         """Store an execution for any worker. With `connection`, in the caller's transaction."""
         start = self._start(machine, mode, memory, agent, priority, labels)
-        start.warn_if_undecided(self._registry)
-        return self._host.start([start.request(input, name)], connection)[0]
+        return self._store(start, [start.request(input, name)], connection)[0]
 
     def start_many(
         self,
@@ -193,7 +192,6 @@ class Engine:
         if not is_listing(inputs) or not (names is None or is_listing(names)):
             raise InvalidArgument("inputs and names each take a list, with one item an execution")
         start = self._start(machine, mode, memory, agent, priority, labels)
-        start.warn_if_undecided(self._registry)
         given = builtins.list(inputs)
         chosen: Sequence[str | None] = (
             [None] * len(given) if names is None else builtins.list(names)
@@ -201,7 +199,15 @@ class Engine:
         if len(chosen) != len(given):
             raise InvalidArgument(f"there are {len(given)} inputs but {len(chosen)} names")
         requests = start.requests(given, chosen)
-        return self._host.start(requests, connection) if requests else []
+        return self._store(start, requests, connection) if requests else []
+
+    def _store(
+        self, start: Start, requests: Sequence[StartRequest], connection: object
+    ) -> builtins.list[Execution]:
+        started = self._host.start(requests, connection)
+        if any(execution.status is Status.RUNNING for execution in started):
+            start.warn_if_undecided(self._registry)
+        return started
 
     def work(self, *, until_idle: bool = False) -> None:
         """Be a worker until `close()`, or until all that it could run has ended or is stuck."""

@@ -108,7 +108,8 @@ class Start:
             _warn_once(
                 f"{self._machine.name!r} calls {resource}, and will wait for a worker that has a "
                 "task of that name. For it to act on this database as on AWS, give aws(), or "
-                "--tasks aws, to the process that starts the execution"
+                "--tasks aws, to the process that starts the execution. On Temporal, use "
+                "execution:run or execution:start instead"
             )
 
     def _check_mode(self, given: str | None, registry: Registry) -> Mode:

@@ -101,6 +101,12 @@ def test_a_start_with_aws_is_run_by_a_worker_with_aws(sm, family, command):
     assert output_by_a_worker(sm, started.json["name"]) == 7
 
 
+def test_a_start_of_a_name_that_has_ended_gives_no_warning(sm, family):
+    sm.write("ended.yaml", PARENT)  # under a name of its own, since a process warns once for each
+    sm("run ended.yaml --name e --tasks aws")
+    assert "will wait" not in sm("start ended.yaml --name e").err
+
+
 def test_a_firing_without_aws_names_the_flag(sm, family):
     assert "--tasks aws" in sm("trigger fire parent nightly", exits=2).err
 
